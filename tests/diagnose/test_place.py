@@ -198,11 +198,21 @@ def test_no_gpu_on_a_service_leads_to_its_menu(before, menu, error):
         "I cuda_gpu_executor.cc:937] successful NUMA node read from SysFS had negative value (-1)",
     ],
 )
-def test_a_session_that_shows_its_gpu_is_not_told_to_choose_one(sign):
-    error = "ImportError: libcudart.so.11.0: cannot open shared object file: No such file or directory\n"
-    (finding,) = explain_text(f"{sign}\n{IN_COLAB}{error}").findings
-    assert finding.cause == "library-missing"
-    assert not any("If no GPU is chosen" in remedy.summary for remedy in finding.remedies)
+@pytest.mark.parametrize(
+    ("cause", "error"),
+    [
+        ("library-missing", "ImportError: libcudart.so.11.0: cannot open shared object file: No such file"),
+        ("cpu-only-build", "AssertionError: Torch not compiled with CUDA enabled"),
+        ("gpu-hidden", "RuntimeError: No CUDA GPUs are available"),
+    ],
+)
+def test_a_session_that_shows_its_gpu_is_not_told_to_choose_one(sign, cause, error):
+    def is_told_to_choose(log):
+        (finding,) = [finding for finding in explain_text(log).findings if finding.cause == cause]
+        return any("If no GPU is chosen" in remedy.summary for remedy in finding.remedies)
+
+    assert is_told_to_choose(f"{IN_COLAB}{error}\n")
+    assert not is_told_to_choose(f"{sign}\n{IN_COLAB}{error}\n")
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ class Step:
     in_scheduler: Literal["", "avoid-node", "ask-for-gpu"] = ""  # it is reworded for the job's scheduler
     needs: Means = ""  # it is left out where the place lacks this
     menu: Menu = ""  # of a service, whose path takes the place of {menu} in `say`
+    without_gpu: bool = False  # it is left out where a service's session shows that it has a GPU
     note: bool = False  # it is no step, but says why a kernel needs a restart after this fault
     not_in_job: bool = False
     by_fix: bool = False  # it has no command, but is what the cause's `cure` does

@@ -27,6 +27,7 @@ _CHANGE_OF_PACKAGES = (
 _BEFORE_THE_START = r"(?:[.,] [Bb]efore the program starts)$"
 _KERNEL_SPEC = 'under "env" in the kernel\'s file kernel.json (`!jupyter kernelspec list` shows its folder)'
 _NEW_KERNEL = "shut the kernel down and start it anew, since a restart does not read that file again"
+_SIGNS_OF_A_GPU = ("gpu-listed", "gpu-in-use", "listed-gpu", "numa")  # ids of messages
 # How a command that a sentence names is written in a cell.
 _IN_SENTENCES = (
     (r"`gpuaid (?=check|fix|undo|ps|free|plan|causes|explain|watch)", "`%gpuaid "),
@@ -73,6 +74,8 @@ def _add_steps_of_service(remedies: Sequence[Remedy], record: Cause, case: Case)
     """
     steps = steps_inside(record, "hosted", case)
     may_lack_gpu = not (case.facts.machine and case.facts.machine.gpus)
+    if not may_lack_gpu or _log_shows_gpu(case):
+        steps = [step for step in steps if not step.without_gpu]
     leading = [step for step in steps if (may_lack_gpu if step.menu == "choose-gpu" else record.try_first)]
     following = [step for step in steps if step not in leading]
     sooner = [remedy for remedy in remedies if remedy.decides or _is_exact(remedy)]
@@ -80,6 +83,10 @@ def _add_steps_of_service(remedies: Sequence[Remedy], record: Cause, case: Case)
     if record.try_first:
         sooner, later = list(remedies), []
     return [*_word_steps(leading, case), *sooner, *_word_steps(following, case), *later]
+
+
+def _log_shows_gpu(case: Case) -> bool:
+    return any(item.message.id in _SIGNS_OF_A_GPU and not item.over for item in case.story.everything)
 
 
 def _is_exact(remedy: Remedy) -> bool:
