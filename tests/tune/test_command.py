@@ -96,6 +96,38 @@ def test_what_workers_do_to_the_data_is_said(tmp_path, kind, method, results, wo
 
 
 @pytest.mark.torchrun
+@pytest.mark.parametrize(
+    ("reading", "gets_workers"),
+    [
+        ("functools.lru_cache(None)(read)", False),
+        ("functools.lru_cache(8)(read)", True),
+        ("read_with_cache_on_disk", True),
+    ],
+)
+def test_workers_are_not_advised_where_they_would_lose_a_cache(tmp_path, reading, gets_workers):
+    code = f"""
+    import functools, os
+    def read(index):
+        time.sleep(0.01)
+        return torch.ones(1)
+    def read_with_cache_on_disk(index):
+        if not os.path.exists(f"{{index}}.npy"):
+            numpy.save(f"{{index}}.npy", read(index).numpy())
+        return torch.ones(1)
+    class Data(torch.utils.data.Dataset):
+        read = staticmethod({reading})
+        def __len__(self): return 100_000
+        def __getitem__(self, index): return (self.read(index),) * 2
+    loader = torch.utils.data.DataLoader(Data(), batch_size=4, shuffle=True)
+    model = torch.nn.Linear(1, 1)
+    """
+    write(tmp_path, code)
+    document = tune(tmp_path, torch_python())
+    assert bool(document["speedups"]) == gets_workers
+    assert any("would lose those samples" in note["summary"] for note in document["notes"]) != gets_workers
+
+
+@pytest.mark.torchrun
 def test_a_loss_that_needs_its_precision_differs_and_a_failing_change_is_dropped(tmp_path):
     code = """
     class Net(torch.nn.Conv2d):

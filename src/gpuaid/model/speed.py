@@ -84,6 +84,7 @@ class Loader:
     persistent: bool = False
     pinned: bool = False
     batch_bytes: int = 0
+    keeps_samples: bool = False  # its dataset caches them as they are read, and it has no workers
     places: tuple[Line, ...] = ()  # where it is made, and others for the same kind of data
 
 

@@ -127,6 +127,8 @@ def _remarks(tuning: Tuning) -> list[str]:
             if 0 < tuning.steps_in_all < each.pays_back_after:
                 sentence += f" This command makes only {tuning.steps_in_all:,}, so compile a longer run only."
             sentences.append(sentence)
+    if "persistent_workers" in tuning.kept:
+        sentences.append("Persistent workers miss any change that you make to the dataset between epochs.")
     if "compile=reduce-overhead" in tuning.kept:
         sentences.append(
             "With CUDA graphs, each call overwrites the last one's output: clone any that you keep."
@@ -136,7 +138,8 @@ def _remarks(tuning: Tuning) -> list[str]:
 
 def _dropped(tuning: Tuning) -> list[str]:
     """Return what was tried and not kept."""
-    if not tuning.speedups:
+    keeps_samples = tuning.profile and tuning.profile.loader and tuning.profile.loader.keeps_samples
+    if not tuning.speedups and not keeps_samples:
         return ["Its steps do not wait for a DataLoader, and none of the settings that gpuaid tries is left."]
     kept = set(map(name_of, tuning.kept))
     useless: dict[str, str] = {}

@@ -11,6 +11,7 @@ from typing import Any, Dict, Iterator, List, Optional, Tuple
 
 from . import places
 from .program import Changes, Reply
+from .torch_cache import keeps_samples
 
 torch: Any = import_module("torch")
 _leaves = import_module("torch.utils._pytree").tree_flatten
@@ -135,13 +136,15 @@ class Feed:
         return int(self._copies[key].num_workers)
 
     def describe(self) -> Reply:
-        """Return the loader's settings."""
+        """Return the loader's settings, and whether workers would cost it a cache."""
         loader = self.loader
+        may_reuse_samples = self._program.trains and not loader.num_workers
         return {
             "workers": loader.num_workers,
             "persistent": loader.persistent_workers,
             "pinned": loader.pin_memory,
             "batch_bytes": self.batch_bytes,
+            "keeps_samples": may_reuse_samples and keeps_samples(loader.dataset),
         }
 
     def check(self, changes: Changes) -> Reply:

@@ -26,6 +26,11 @@ from gpuaid.trials.speed.ratios import Turn
 from gpuaid.trials.speed.subject import Failed, TooSlow
 
 _TOO_SLOW = "took too long; --time allows more"
+_LOSES_CACHE = (
+    "The dataset keeps the samples that it has read, so later epochs wait less for them than the steps that "
+    "were timed. Workers would lose those samples after each epoch, and were not tried. If it can keep only "
+    "a small part of the data, or you train for one epoch, `--try num_workers=4` measures them."
+)
 _KEPT_FOR_THE_END = 0.2  # of the budget, to measure the winners together
 _LEAST_FOR_A_TRY = 0.05  # of the budget
 _INPUT_BOUND = 0.5  # of the time spent waiting for workers, beyond which faster computing cannot show
@@ -160,14 +165,17 @@ class Search:
 
     def _try_workers(self, workers: int) -> bool:
         """Try more workers. In short epochs they may help only if they need not start anew for each."""
+        assert self._profile.loader
         change = f"num_workers={workers}"
+        if self._profile.loader.keeps_samples:
+            self._note(_LOSES_CACHE)
+            return False
         earlier = [each for each in self._tried if name_of(each.changes[0]) == "num_workers"]
         if any(each.results in (None, "differs") for each in earlier):
             return False
         tried = self._try(change)
         if not tried or tried.why_not != NO_GAIN:
             return bool(tried and tried.kept)
-        assert self._profile.loader
         is_persistent = self._profile.loader.persistent or "persistent_workers" in self._kept
         turn = self._bench.latest_turns(together(self._kept, (change,)), True, 1)[0]
         if is_persistent or turn.starting_share < _SLOW_START:
