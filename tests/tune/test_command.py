@@ -3,34 +3,16 @@
 import json
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 from tests.support.command import gpuaid, gpuaid_json
 from tests.support.torchrun import torch_python
+from tests.tune.scripts import ONE_THREAD, tune, write
 
 pytestmark = pytest.mark.posix
 PROGRAMS = Path(__file__).parent / "programs"
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-LOOP = """
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
-for _ in range(3):
-    for x, y in loader:
-        loss = torch.nn.functional.mse_loss(model(x), y)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-"""
-
-
-def tune(folder, python, *options):
-    return gpuaid_json("tune", "--yes", *options, "--", python, "train.py", cwd=folder, env=ONE_THREAD)
-
-
-def write(folder, code):
-    (folder / "train.py").write_text("import numpy, time, torch\n" + textwrap.dedent(code) + LOOP)
 
 
 def test_nothing_runs_without_a_yes(tmp_path):
@@ -69,62 +51,6 @@ def test_a_starved_program_gets_workers(tmp_path):
     assert document["together"]["ratio"] > 1.3
     assert document["edits"][0]["where"] == "starved.py:20"
     assert [path.name for path in tmp_path.iterdir()] == ["starved.py"]
-
-
-@pytest.mark.torchrun
-@pytest.mark.parametrize(
-    ("kind", "method", "results", "words"),
-    [
-        ("IterableDataset", "__iter__(self): return iter([(torch.ones(1),) * 2] * 50)", "differs", "several"),
-        ("Dataset", "__getitem__(self, i): return (torch.tensor([own.random()]),) * 2", "differs", "repeat"),
-        ("Dataset", "__getitem__(self, i): return (torch.rand(1),) * 2", "close", "augmentations"),
-    ],
-)
-def test_what_workers_do_to_the_data_is_said(tmp_path, kind, method, results, words):
-    code = f"""
-    own = numpy.random.default_rng(0)
-    class Data(torch.utils.data.{kind}):
-        def __len__(self): return 50
-        def {method}
-    loader = torch.utils.data.DataLoader(Data(), batch_size=2)
-    model = torch.nn.Linear(1, 1)
-    """
-    write(tmp_path, code)
-    (tried,) = tune(tmp_path, torch_python(), "--try", "num_workers=2")["speedups"]
-    assert tried["results"] == results
-    assert words in tried["remark"]
-
-
-@pytest.mark.torchrun
-@pytest.mark.parametrize(
-    ("reading", "gets_workers"),
-    [
-        ("functools.lru_cache(None)(read)", False),
-        ("functools.lru_cache(8)(read)", True),
-        ("read_with_cache_on_disk", True),
-    ],
-)
-def test_workers_are_not_advised_where_they_would_lose_a_cache(tmp_path, reading, gets_workers):
-    code = f"""
-    import functools, os
-    def read(index):
-        time.sleep(0.01)
-        return torch.ones(1)
-    def read_with_cache_on_disk(index):
-        if not os.path.exists(f"{{index}}.npy"):
-            numpy.save(f"{{index}}.npy", read(index).numpy())
-        return torch.ones(1)
-    class Data(torch.utils.data.Dataset):
-        read = staticmethod({reading})
-        def __len__(self): return 100_000
-        def __getitem__(self, index): return (self.read(index),) * 2
-    loader = torch.utils.data.DataLoader(Data(), batch_size=4, shuffle=True)
-    model = torch.nn.Linear(1, 1)
-    """
-    write(tmp_path, code)
-    document = tune(tmp_path, torch_python())
-    assert bool(document["speedups"]) == gets_workers
-    assert any("would lose those samples" in note["summary"] for note in document["notes"]) != gets_workers
 
 
 @pytest.mark.torchrun

@@ -138,8 +138,9 @@ def _remarks(tuning: Tuning) -> list[str]:
 
 def _dropped(tuning: Tuning) -> list[str]:
     """Return what was tried and not kept."""
-    keeps_samples = tuning.profile and tuning.profile.loader and tuning.profile.loader.keeps_samples
-    if not tuning.speedups and not keeps_samples:
+    if not tuning.speedups and tuning.notes:
+        return ["None of the settings that gpuaid tries is left."]
+    if not tuning.speedups:
         return ["Its steps do not wait for a DataLoader, and none of the settings that gpuaid tries is left."]
     kept = set(map(name_of, tuning.kept))
     useless: dict[str, str] = {}

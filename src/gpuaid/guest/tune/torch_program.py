@@ -172,8 +172,8 @@ class TorchProgram(Program):
         self.steps += 1
         if torch.utils.data.get_worker_info():  # a model that prepares the data
             return
-        if self._loaders.main:
-            self._loaders.main.note_step()
+        for feed in self._loaders.feeding:
+            feed.note_step()
         if self.is_trial and "torch._dynamo.utils" in sys.modules:
             graphs = sys.modules["torch._dynamo.utils"].counters["stats"]["unique_graphs"]
             self.is_disturbed |= graphs != self._graphs
@@ -190,8 +190,8 @@ class TorchProgram(Program):
     def apply(self, changes: Changes) -> None:
         """Make these changes, and take back all others."""
         self.apply_to_computing(changes)
-        if self._loaders.main:
-            self._loaders.main.apply(changes)
+        for feed in self._loaders.feeding:
+            feed.apply(changes)
 
     def apply_to_computing(self, changes: Changes) -> None:
         """Make these changes, but leave the loaders as they are."""
@@ -229,16 +229,11 @@ class TorchProgram(Program):
 
     def check_input(self, changes: Changes) -> Reply:
         """Return what these changes do to the batches."""
-        assert self._loaders.main
-        return self._loaders.main.check(changes)
+        return {"batches": self._loaders.check(changes)}
 
     def restart_input(self) -> Tuple[int, int]:
         """Make the input start cold, as in a new epoch. Return its steps per epoch or 0, and its workers."""
-        feed = self._loaders.main
-        if not feed:
-            return 0, 0
-        batches_per_step = feed.batches_per_step()
-        return feed.length // batches_per_step, -(-feed.restart() // batches_per_step)
+        return self._loaders.restart()
 
     def wait_for_device(self) -> None:
         """Wait until the device has done all that it was given."""

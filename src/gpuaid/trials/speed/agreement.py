@@ -37,7 +37,7 @@ _BATCHES: dict[str, tuple[Results, str]] = {
         "The workers load other data than the main process, as when they share an open file. "
         "Open it in each worker.",
     ),
-    "stale": ("differs", "Persistent workers would not see the dataset's epoch change."),
+    "stale": ("differs", "The program changes its dataset between epochs, which they would not see."),
 }
 
 

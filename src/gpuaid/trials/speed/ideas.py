@@ -3,7 +3,7 @@
 import math
 import re
 
-from gpuaid.model.speed import Profile
+from gpuaid.model.speed import Loader, Profile
 from gpuaid.trials.speed.ratios import Turn
 from gpuaid.trials.speed.source import find_lines
 
@@ -17,6 +17,16 @@ _MOST_WORKERS = 32
 _LEAST_GROWTH = 1.2  # of the number of workers, that is worth a try
 _COPIED_BYTES_PER_SECOND = 8e9  # from memory that is not pinned
 _WORTH_A_TRY = 0.04  # of a step's time
+
+_LOSES_CACHE = (
+    "The dataset keeps the samples that it has read, so later epochs wait less for them than the steps that "
+    "were timed. Workers would lose those samples after each epoch, and were not tried. If it can keep only "
+    "a small part of the data, or you train for one epoch, `--try num_workers=4` measures them."
+)
+_STARTS_ANEW = (
+    "Each step starts its DataLoader anew, so workers cannot load ahead. If the program calls "
+    "next(iter(loader)), make the iterator once or loop over the loader, and tune again."
+)
 
 _FULL_PRECISION = re.compile(r"""tf32\s*=\s*False|precision\s*[(=]\s*["'](highest|ieee)|Precision\.HIGHEST""")
 _NO_AUTOTUNING = re.compile(r"\bbenchmark\s*=\s*False")
@@ -78,6 +88,15 @@ def compiling_ideas(profile: Profile, step_seconds: float) -> list[str]:
     if step_seconds < _LAUNCH_BOUND_SECONDS and not traits & {"called-again", "frozen-part"}:
         return ["compile=reduce-overhead", "compile"]
     return ["compile"]
+
+
+def find_obstacle_to_workers(loader: Loader, turn: Turn) -> str:
+    """Return why workers cannot help steps that wait for their input, or "" if nothing stands in the way."""
+    if turn.waiting_share < _STARVED:
+        return ""
+    if turn.epoch == 1:
+        return _STARTS_ANEW
+    return _LOSES_CACHE if loader.keeps_samples else ""
 
 
 def more_workers(turn: Turn, workers: int, cores: int) -> int:

@@ -26,11 +26,6 @@ from gpuaid.trials.speed.ratios import Turn
 from gpuaid.trials.speed.subject import Failed, TooSlow
 
 _TOO_SLOW = "took too long; --time allows more"
-_LOSES_CACHE = (
-    "The dataset keeps the samples that it has read, so later epochs wait less for them than the steps that "
-    "were timed. Workers would lose those samples after each epoch, and were not tried. If it can keep only "
-    "a small part of the data, or you train for one epoch, `--try num_workers=4` measures them."
-)
 _KEPT_FOR_THE_END = 0.2  # of the budget, to measure the winners together
 _LEAST_FOR_A_TRY = 0.05  # of the budget
 _INPUT_BOUND = 0.5  # of the time spent waiting for workers, beyond which faster computing cannot show
@@ -137,13 +132,19 @@ class Search:
     def _latest_turn(self) -> Turn:
         return self._bench.latest_turns(self._kept, self._has_loader, 1)[0]
 
+    def _count_workers(self) -> int:
+        """Return the number of a loader's workers, with the kept changes."""
+        assert self._profile.loader
+        given = [int(value_of(change)) for change in self._kept if name_of(change) == "num_workers"]
+        return max([self._profile.loader.workers, *given])
+
     def _is_input_bound(self) -> bool:
         turn = self._latest_turn()
         if not turn.workers or turn.waiting_share < _INPUT_BOUND:
             return False
         self._note(
-            f"With {turn.workers} workers on {self._cores} cores, the steps still wait for their input "
-            f"{turn.waiting_share:.0%} of the time, so faster computing would not show. "
+            f"With {self._count_workers()} workers on {self._cores} cores, the steps still wait for their "
+            f"input {turn.waiting_share:.0%} of the time, so faster computing would not show. "
             "Prepare the data once in advance, or ask for more cores."
         )
         return True
@@ -152,11 +153,13 @@ class Search:
         loader = self._profile.loader
         if not loader:
             return
+        if obstacle := ideas.find_obstacle_to_workers(loader, self._latest_turn()):
+            self._note(obstacle)
+            return
         while True:
             if not loader.persistent and self._latest_turn().starting_share > _SLOW_START:
                 self._try("persistent_workers")
-            given = [int(value_of(change)) for change in self._kept if name_of(change) == "num_workers"]
-            workers = ideas.more_workers(self._latest_turn(), max([loader.workers, *given]), self._cores)
+            workers = ideas.more_workers(self._latest_turn(), self._count_workers(), self._cores)
             if not (workers and self._try_workers(workers)):
                 break
         turn = self._latest_turn()
@@ -165,17 +168,14 @@ class Search:
 
     def _try_workers(self, workers: int) -> bool:
         """Try more workers. In short epochs they may help only if they need not start anew for each."""
-        assert self._profile.loader
         change = f"num_workers={workers}"
-        if self._profile.loader.keeps_samples:
-            self._note(_LOSES_CACHE)
-            return False
         earlier = [each for each in self._tried if name_of(each.changes[0]) == "num_workers"]
         if any(each.results in (None, "differs") for each in earlier):
             return False
         tried = self._try(change)
         if not tried or tried.why_not != NO_GAIN:
             return bool(tried and tried.kept)
+        assert self._profile.loader
         is_persistent = self._profile.loader.persistent or "persistent_workers" in self._kept
         turn = self._bench.latest_turns(together(self._kept, (change,)), True, 1)[0]
         if is_persistent or turn.starting_share < _SLOW_START:
