@@ -95,6 +95,13 @@ def test_persistent_workers_differ_if_the_dataset_changes_between_epochs(tmp_pat
     assert tried["results"] == results
 
 
+def test_workers_of_a_loader_that_is_made_for_each_epoch_do_not_count_as_persistent(tmp_path):
+    make = "torch.utils.data.DataLoader(Slow(8), num_workers=1, worker_init_fn=lambda _: time.sleep(0.2))"
+    write(tmp_path, SLOW, LOOP.replace("range(3)", "range(10_000)").replace("in loader", f"in {make}"))
+    (tried,) = tune(tmp_path, torch_python(), "--try", "persistent_workers")["speedups"]
+    assert tried["ratio"] < 2  # without their start, the steps would be five times as fast
+
+
 def test_a_script_that_workers_would_run_anew_is_told_to_guard_its_work(tmp_path):
     write(tmp_path, SLOW + "torch.multiprocessing.set_start_method('spawn')")
     (tried,) = tune(tmp_path, torch_python(), "--try", "num_workers=2")["speedups"]

@@ -31,6 +31,7 @@ class Feed:
         self.loader = loader
         self.first_step = program.steps
         self.batch_bytes = 0
+        self.serves_one_epoch = False  # as the loader before it did, so its workers cannot persist
         self.sketch: List[str] = []  # of the dataset, after its first step
         self._batches = [0]  # in each of the latest steps, and in this one
         self._steps_of_this_epoch = 0
@@ -76,6 +77,10 @@ class Feed:
         """Return how many batches a step takes, which is several where gradients are accumulated."""
         return max(sorted(self._batches)[len(self._batches) // 2], 1)
 
+    def is_in_first_epoch(self) -> bool:
+        """Tell whether the program has made all its steps with this loader in one pass over it."""
+        return not self._steps_of_last_epoch
+
     def steps_per_epoch(self) -> int:
         """Return how many steps the program makes before it starts the loader anew, or 0 if that is unknown.
 
@@ -99,6 +104,8 @@ class Feed:
     def apply(self, changes: Changes) -> None:
         """Take the next batches from a loader with these changes."""
         settings = settings_for(self.loader, changes)
+        if self.serves_one_epoch:
+            settings.pop("persistent_workers", None)
         if settings != self._settings:
             self._settings = settings
             self.restart()
@@ -167,6 +174,7 @@ class Loaders:
             earlier = self._find_forerunner(feed)
             if not earlier:
                 return
+            feed.serves_one_epoch = earlier.is_in_first_epoch()
             self.feeding.remove(earlier)
             self._feeds.pop(id(earlier.loader), None)
         self.feeding.append(feed)
