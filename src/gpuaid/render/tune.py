@@ -129,6 +129,10 @@ def _remarks(tuning: Tuning) -> list[str]:
             sentences.append(sentence)
     if "persistent_workers" in tuning.kept:
         sentences.append("Persistent workers miss any change that you make to the dataset between epochs.")
+    if "jit" in tuning.kept:
+        sentences.append(
+            "jax.jit freezes the globals that the step reads: pass any that change as arguments."
+        )
     if "compile=reduce-overhead" in tuning.kept:
         sentences.append(
             "With CUDA graphs, each call overwrites the last one's output: clone any that you keep."

@@ -14,6 +14,7 @@ from typing import Any, Dict, Generator, List, Optional
 
 from . import places
 from .jax_halving import call_halved, computes_in_16_bits, describe_loss
+from .jax_traces import are_alike, trace_anew
 from .program import Changes, Program, Reply, Work
 
 jax: Any = import_module("jax")
@@ -23,6 +24,10 @@ _CALLS_WITH_GRADIENT = 3  # after which a function is taken for the step
 _CALLS_WITHOUT_GRADIENT = 12
 _MOST_GRADIENTS = 32
 _MOST_VALUES = 65536  # that are compared of one array
+_WOULD_FREEZE = (
+    "the step reads a changing global or NumPy's random numbers, which jax.jit would freeze. "
+    "Pass them as arguments."
+)
 _NARROWER = {"float64": "float32", "int64": "int32", "complex128": "complex64"}
 
 
@@ -256,6 +261,8 @@ class JaxProgram(Program):
         before = _split(inputs, self._compute({}, *_copied(inputs)))
         if "jit" in changes and not before["arrays"]:
             raise ValueError("the step returns no new weights, and jax.jit would lose what it does in place")
+        if "jit" in changes and "jit" not in kept:
+            yield from self._refuse_impure_step(inputs)
         started = time.perf_counter()
         after = _split(inputs, self._compute(changes, *_copied(inputs)))
         seconds = time.perf_counter() - started
@@ -264,6 +271,14 @@ class JaxProgram(Program):
         if "float32" in changes and self._draws_numbers(inputs):  # one key gives other numbers in 32 bits
             reply["chance"] = batch
         return reply
+
+    def _refuse_impure_step(self, inputs: Any) -> Generator[None, None, None]:
+        """Raise ValueError if the step computes something else from the same inputs a step later."""
+        compute = functools.partial(self._compute, {})
+        first = trace_anew(compute, inputs)
+        yield
+        if not are_alike(first, trace_anew(compute, inputs)):
+            raise ValueError(_WOULD_FREEZE)
 
     def _draws_numbers(self, inputs: Any) -> bool:
         try:
