@@ -9,11 +9,12 @@ from gpuaid.collect.machine.answers import predict_ordinals
 from gpuaid.collect.machine.sampler import Sampler
 from gpuaid.model.machine import Gpu
 from gpuaid.model.run import Sample
+from gpuaid.model.size import GIB
 
+SAME_FREE_BYTES = GIB // 4  # two runs whose GPUs had so nearly the same memory free met the same conditions
 _SECONDS_BETWEEN_READINGS = 0.25
 _FIRST_READING_SECONDS = 3.0  # that a slow or hung driver may delay the start
 _SETTLING_SECONDS = 3.0
-_SETTLED_SHARE = 0.98  # of the memory that was free before
 
 
 class Cards:
@@ -58,10 +59,10 @@ class Cards:
 
     def settle(self, before: Sequence[Sample]) -> None:
         """Give the memory of a program that has just ended a moment to come back."""
-        free_before = {sample.gpu: sample.free for sample in before}
+        least_free = {sample.gpu: sample.free - SAME_FREE_BYTES for sample in before}
         deadline = time.monotonic() + _SETTLING_SECONDS
         while time.monotonic() < deadline:
-            if all((gpu.free or 0) >= _SETTLED_SHARE * free_before.get(gpu.index, 0) for gpu in self.gpus):
+            if all((gpu.free or 0) > least_free.get(gpu.index, -1) for gpu in self.gpus):
                 return
             time.sleep(_SECONDS_BETWEEN_READINGS)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpuaid.candidates import with_variables
-from gpuaid.collect.recording.readings import Cards
+from gpuaid.collect.recording.readings import SAME_FREE_BYTES, Cards
 from gpuaid.diagnose.case import Case
 from gpuaid.diagnose.engine import diagnose
 from gpuaid.diagnose.late_errors import is_reported_late
@@ -16,14 +16,11 @@ from gpuaid.model.errors import GpuaidError
 from gpuaid.model.facts import Facts
 from gpuaid.model.frozen import frozen
 from gpuaid.model.run import Rerun, RunRecord
-from gpuaid.model.size import GIB
 from gpuaid.trials import attempts, sizes, true_line
 from gpuaid.trials.program import require_triable
 from gpuaid.trials.runner import MARGIN_SECONDS, Runner, Variant
 from gpuaid.trials.series import describe_trial
 from gpuaid.trials.shelter import plan_protection, recover
-
-_SAME_FREE_BYTES = GIB // 4  # two runs whose GPUs had so nearly the same memory free met the same conditions
 
 
 @frozen
@@ -134,4 +131,4 @@ def _make_runner(
 
 def _had_same_memory_free(one: RunRecord, other: RunRecord) -> bool:
     pairs = zip(one.before, other.before, strict=False)
-    return all(abs(then.free - now.free) < _SAME_FREE_BYTES for then, now in pairs)
+    return all(abs(then.free - now.free) < SAME_FREE_BYTES for then, now in pairs)
