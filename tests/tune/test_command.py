@@ -54,6 +54,18 @@ def test_a_starved_program_gets_workers(tmp_path):
 
 
 @pytest.mark.torchrun
+def test_the_program_is_not_blamed_where_gpuaid_cannot_follow_it(tmp_path):
+    code = """
+    loader = [(torch.ones(1), torch.ones(1))] * 20
+    model = torch.nn.Linear(1, 1)
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    del torch.distributed.is_available
+    """
+    write(tmp_path, code)
+    assert "gpuaid failed to follow" in tune(tmp_path, torch_python())["not_measured"]
+
+
+@pytest.mark.torchrun
 def test_a_loss_that_needs_its_precision_differs_and_a_failing_change_is_dropped(tmp_path):
     code = """
     class Net(torch.nn.Conv2d):

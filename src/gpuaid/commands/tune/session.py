@@ -24,7 +24,7 @@ from gpuaid.trials.speed.subject import Failed, Subject, TooShort, TooSlow
 _LONGEST_COMMAND = 60  # characters
 _WHAT_A_STEP_IS = (
     "A step is an optimiser's step or a model's repeated call in PyTorch, "
-    "a gradient or a compiled function in JAX, or a batch of Keras's `fit`."
+    "a gradient or a compiled function in JAX, or a batch of `fit` in Keras 2.10 or later."
 )
 
 

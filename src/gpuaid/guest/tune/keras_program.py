@@ -5,6 +5,7 @@ those runs get one seed, and so the same weights and batches, by which their los
 """
 
 import functools
+import random
 import sys
 from importlib import import_module
 from typing import Any, Dict, List
@@ -13,7 +14,9 @@ from . import places
 from .program import Changes, Program, Reply, Work
 
 keras: Any = import_module("keras")
+numpy: Any = import_module("numpy")
 _STEPS_COMPARED = 16
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
 def start(changes: Changes) -> None:
@@ -30,6 +33,7 @@ class KerasProgram(Program):
         self._model: Any = None
         self._given: List[str] = []  # the options that the program gave `compile`
         self._compiled_at: Any = None
+        self._callbacks: List[Any] = []
         self._logs: Any = None
         self._steps = 0
         self._losses: Dict[int, float] = {}  # by the number of steps
@@ -53,11 +57,14 @@ class KerasProgram(Program):
 
         keras.Model.compile = compile_changed
         if self.is_trial:
+            random.seed(0)  # The data may be drawn or split before the first layer is made.
+            numpy.random.seed(0)
             self._follow_steps()
 
     def _follow_steps(self) -> None:
         make = keras.Model.make_train_function
         create = keras.layers.Layer.__init__
+        begin = keras.callbacks.CallbackList.on_train_begin
 
         @functools.wraps(create)
         def create_seeded(layer: Any, *arguments: Any, **named: Any) -> None:
@@ -73,6 +80,12 @@ class KerasProgram(Program):
                 model.train_function = functools.partial(self._make_step, model.train_function)
             return model.train_function
 
+        @functools.wraps(begin)
+        def begin_noted(listed: Any, *arguments: Any, **named: Any) -> Any:
+            self._callbacks = listed.callbacks
+            return begin(listed, *arguments, **named)
+
+        keras.callbacks.CallbackList.on_train_begin = begin_noted
         keras.layers.Layer.__init__ = create_seeded
         keras.Model.make_train_function = make_followed
 
@@ -109,8 +122,9 @@ class KerasProgram(Program):
             "trains": True,
             "float32": "float32" in policies,
             "mixed": any("16" in name for name in policies),
-            "compiled": bool(self._model.jit_compile) or "jit_compile" in self._given,
+            "compiled": bool(getattr(self._model, "jit_compile", False)) or "jit_compile" in self._given,
             "several-steps": "steps_per_execution" in self._given,
+            "batch-callbacks": any(map(_acts_on_each_batch, self._callbacks)),
         }
         return {
             "framework": "keras",
@@ -119,6 +133,12 @@ class KerasProgram(Program):
             "stack": [places.place_of(frame) for frame in places.own_frames()],
             "places": {"compile": [self._compiled_at]},
         }
+
+
+def _acts_on_each_batch(callback: Any) -> bool:
+    """Tell whether a callback runs the user's own code for each batch."""
+    codes = [getattr(getattr(callback, name, None), "__code__", None) for name in _BATCH_HOOKS]
+    return any(code and places.is_own(code.co_filename) for code in codes)
 
 
 def _describe_card() -> Reply:

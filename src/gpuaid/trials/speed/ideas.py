@@ -38,6 +38,7 @@ def computing_ideas(profile: Profile) -> list[str]:
     on_gpu = profile.device == "cuda"
     is_torch = profile.framework == "torch"
     is_jax = profile.framework == "jax"
+    is_keras = profile.framework == "keras"
     lowers = on_gpu and bool(traits & {"float32", "float64"}) and not asks_for_full_precision(profile)
     mixes = lowers and not traits & {"mixed", "derivatives"}
     worth = {
@@ -53,8 +54,8 @@ def computing_ideas(profile: Profile) -> list[str]:
         "channels_last": on_gpu and {"convolutions", "channels-first"} <= traits,
         "fused_optimizer": "unfused" in traits,
         "cudnn_benchmark": on_gpu and _can_autotune(profile) and not forbids_autotuning(profile),
-        "jit_compile": profile.framework == "keras" and "compiled" not in traits,
-        "steps_per_execution=16": profile.framework == "keras" and "several-steps" not in traits,
+        "jit_compile": is_keras and "compiled" not in traits,
+        "steps_per_execution=16": is_keras and not traits & {"several-steps", "batch-callbacks"},
     }
     return [change for change, is_worth_it in worth.items() if is_worth_it]
 

@@ -88,6 +88,8 @@ class Search:
             self._note("Your program asks for full precision, so that was left alone.")
         if ideas.forbids_autotuning(self._profile):
             self._note("Your program rules out cuDNN's autotuning, so that was left alone.")
+        if "batch-callbacks" in self._profile.traits:
+            self._note("A callback of yours acts on each batch, so steps_per_execution was left alone.")
         self._tune_input()
         if self._is_input_bound():
             return

@@ -85,7 +85,10 @@ class Subject:
                 if "CUDA" in reply["error"]:  # nothing works in that process any more
                     self.close()
                 trace(reply)
-                raise Failed(reply["error"].strip().partition("\n")[0])
+                error = reply["error"].strip().partition("\n")[0]
+                if order["do"] == "describe":  # which changes nothing, so the program is not at fault
+                    raise Failed(f"No speed-up can be tried, as gpuaid failed to follow the steps ({error}).")
+                raise Failed(error)
             else:
                 seconds_taken = round(seconds - (ends_at - time.monotonic()), 2)
                 trace({**order, "start": self.starts, "took": seconds_taken, **reply})
